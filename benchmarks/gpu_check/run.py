@@ -10,6 +10,7 @@ import traceback
 from collections import Counter
 from functools import partial
 
+from benchmarks.gpu_check.brought import GROUPS
 from benchmarks.gpu_check.models import BUILDERS, Skipped
 from benchmarks.gpu_check.steps import MIB, Steps
 from sagemaker_mm.manager.resources.gpus import discover_gpus, read_gpu_memory
@@ -35,7 +36,8 @@ def in_order(steps):
             yield "507 for a call", steps.call_out_of_memory
             yield "507 for a load", steps.load_out_of_memory
             yield "eviction in store mode", steps.eviction
-            yield "forking after importing Torch", steps.forking
+            for group in GROUPS:
+                yield f"as people bring them: {group}", partial(steps.brought, group)
 
 
 def run(work, device, only, json_file):

@@ -10,8 +10,6 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
-
 from benchmarks.gpu_check.models import ROWS, Skipped, calls_a_second
 from sagemaker_mm.manager.resources.gpus import read_gpu_memory
 from tests.support.server import Server, answer_of, error_of
@@ -46,12 +44,14 @@ class Steps:
         expected, figures = self._model(framework)["expected"], self.figures
         with self._server("--isolation", isolation) as server:
             names, load_s, used = [f"m{n}" for n in range(MODELS)], [], [self._used_mib(server)]
+            ram = []
             for name in names:
                 began = time.monotonic()
                 answer_of(server.load(name, self._work / framework))
                 answer = answer_of(server.invoke(name, BODY))["predictions"]
                 load_s.append(time.monotonic() - began)
                 used.append(self._used_mib(server))
+                ram.append(_settled(server.memory_mib))
                 _require_close(answer, expected)
                 (instance,) = server.instances(name)
                 assert (instance["device"], instance["gpu"]) == (self._device, self._gpu), f"Misplaced: {instance}"
@@ -60,6 +60,7 @@ class Steps:
             figures["ms to a further one's"] = round(1000 * statistics.median(load_s[1:]))
             figures[f"{self._device} MiB for the first"] = round(used[1] - used[0])
             figures[f"{self._device} MiB for a further one"] = round((used[-1] - used[1]) / (MODELS - 1))
+            figures["MiB of RAM for a further one"] = round((ram[-1] - ram[0]) / (MODELS - 1))
             figures["calls a second, one caller"] = round(_throughput(server, names[:1]))
             figures[f"calls a second, {MODELS} callers and models"] = round(_throughput(server, names))
             assert used[-1] > used[0], "The models took none of the device's memory."
@@ -113,14 +114,31 @@ class Steps:
                 assert answer_of(server.invoke(name, b"")) == 1
                 assert server.names() == [name]
 
-    def forking(self):
-        expected = self._model("torchscript")["expected"]
-        children = _lines_from("forking", self._gpu or "cpu", self._work / "torchscript/model.pt")
-        for child in children:
-            _require_close(child["answer"], expected)
-        self.figures["ms of importing that a fork saves"] = round(1000 * children[0]["import_s"])
-        self.figures["ms from fork to answer"] = round(1000 * statistics.median(each["took_s"] for each in children))
-        self.figures["MiB of a child's own"] = round(children[-1]["own"] / MIB)
+    def brought(self, group):
+        """One that fails does not cost the others their turn."""
+        (root := self._work / group).mkdir()
+        cases, failures = _lines_from("brought", group, root, self._device), []
+        if reason := cases[0].get("skipped"):
+            raise Skipped(reason)
+        with self._server() as server:
+            for case in cases:
+                try:
+                    self._serve_twice(server, root, **case)
+                except Exception as error:
+                    failures.append(f"{case['name']}: {repr(error)[:600]}")
+            assert "started CUDA" not in server.log, "A launcher could not be used."
+        assert not failures, "\n".join(failures)
+
+    def _serve_twice(self, server, root, name, request, answer):
+        with server.loaded("first", root / name):
+            for _ in range(4):  # TorchScript compiles kernels for the third call
+                _require_close(answer_of(server.invoke("first", request)), answer)
+            before, began = _settled(server.memory_mib), time.monotonic()
+            with server.loaded("second", root / name):
+                _require_close(answer_of(server.invoke("second", request)), answer)
+                took_ms, more_mib = 1000 * (time.monotonic() - began), _settled(server.memory_mib) - before
+                self.figures[name] = f"a further one takes {took_ms:.0f} ms to answer, and {more_mib:.0f} MiB of RAM"
+                assert (device := server.instances("second")[0]["device"]) == self._device, f"It runs on the {device}."
 
     def _model(self, framework):
         if framework not in self._built:
@@ -182,7 +200,18 @@ def _settled(read_mib):
 
 
 def _require_close(answer, expected):
-    np.testing.assert_allclose(answer, expected, atol=5e-3)  # a GPU may multiply with ten bits of precision
+    """The answer may have further keys."""
+    if isinstance(expected, dict):
+        assert set(answer) >= expected.keys(), f"{answer} is not like {expected}"
+        _require_close([answer[key] for key in expected], list(expected.values()))
+    elif isinstance(expected, list):
+        assert len(answer) == len(expected), f"{answer} is not like {expected}"
+        for pair in zip(answer, expected, strict=True):
+            _require_close(*pair)
+    elif isinstance(expected, float):
+        assert abs(answer - expected) < 5e-3, f"{answer} is not {expected}"  # a GPU may multiply with ten bits
+    else:
+        assert answer == expected, f"{answer!r} is not {expected!r}"
 
 
 def _lines_from(module, *arguments):

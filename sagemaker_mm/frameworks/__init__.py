@@ -25,6 +25,7 @@ OWN_CODE = Framework(
     runs_code=(CodeKind.TOOLKIT, CodeKind.ARCHIVE),
     sample=Sample("sagemaker_mm.frameworks.own_code:write_sample"),
     rehearses_scripts=True,
+    forks_for_a_gpu=True,
 )
 
 FRAMEWORKS = {

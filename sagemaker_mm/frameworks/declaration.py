@@ -78,7 +78,8 @@ class Framework:
 
     # Asked of each of a model's files: whether loading it runs none of its author's code, so that it may share a host.
     is_plain_data: Callable[[Path], bool] = lambda file: False
-    uses_a_gpu: bool = True  # if not, its models lease none, and so can be forked
+    uses_a_gpu: bool = True  # if not, its models lease none
+    forks_for_a_gpu: bool = False  # its launcher is known to leave CUDA alone. If not, such a host starts by exec
     gpu_releaser: str = ""  # as MODULE:FUNCTION, what gives the device back the memory that its allocator keeps
 
     binary_module: str | None = None  # stands in for `module` where tensorflow_model_server exists

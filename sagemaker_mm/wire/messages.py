@@ -278,6 +278,7 @@ class Started(Message):
 
     pid: int
     modules: list[str] = []  # the top-level ones that a launcher has imported
+    has_started_cuda: bool = False  # then no child of that launcher could use its GPU
 
 
 class Fork(bytes, enum.Enum):

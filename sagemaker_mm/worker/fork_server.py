@@ -25,17 +25,22 @@ from sagemaker_mm.protocols import FOR_BARE_PAYLOADS, PROTOCOLS
 from sagemaker_mm.system.linux import die_with_parent, name_process, return_freed_memory
 from sagemaker_mm.wire.framing import frame, receive_one
 from sagemaker_mm.wire.messages import INHERITED_SOCKET_FD, Failure, Fork, Preload, Started
+from sagemaker_mm.worker.gpu_context import has_started_cuda, keep_cuda_unstarted, let_cuda_start
 from sagemaker_mm.worker.heap_holes import fill_heap_holes
 from sagemaker_mm.worker.pipeline import import_reader
 from sagemaker_mm.worker.process import prepare_process, run_model_process
 from sagemaker_mm.worker.rehearsal import Rehearsal, rehearse_in_launcher
 from sagemaker_mm.worker.user_code import import_adapter
 
+_HAS_A_GPU = bool(os.environ.get("CUDA_VISIBLE_DEVICES"))
+
 
 def main(kind: str, in_binary: bool, samples: Path, manager_pid: int) -> None:
     die_with_parent(manager_pid)
     name_process(b"mm-launcher")
     prepare_process()
+    if _HAS_A_GPU:
+        keep_cuda_unstarted()
     requests = socket.socket(fileno=INHERITED_SOCKET_FD)
     try:
         runtime = import_framework(FRAMEWORKS[kind], in_binary)
@@ -83,9 +88,10 @@ def _rehearse(samples: Iterable[Sample | None], folder: Path) -> list[Rehearsal]
 def _report_ready(requests: socket.socket) -> None:
     for argument in ("", Path()):  # the first record with a lone argument of a type walks every subclass of Mapping
         logging.LogRecord("", logging.INFO, __file__, 0, "%s", (argument,), None)
+    is_spoilt = _HAS_A_GPU and has_started_cuda()
     gc.collect()
     gc.freeze()  # a collection in a child would otherwise write to, and so copy, every shared object
-    report = frame(Started(os.getpid(), [name for name in list(sys.modules) if "." not in name]))
+    report = frame(Started(os.getpid(), [name for name in list(sys.modules) if "." not in name], is_spoilt))
     return_freed_memory()
     fill_heap_holes()
     requests.sendall(report)
@@ -134,6 +140,8 @@ def _settle(runtime: FrameworkModule, rehearsals: list[Rehearsal]) -> None:
     for rehearsal in rehearsals:
         with contextlib.suppress(Exception):  # a cleaner of temporary files may have taken the sample
             rehearsal.run(checked=False)
+    if _HAS_A_GPU:
+        let_cuda_start()
 
 
 def _become_a_model_process(

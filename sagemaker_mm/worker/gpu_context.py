@@ -7,12 +7,16 @@ import pkgutil
 import threading
 
 from sagemaker_mm.frameworks import FRAMEWORKS
+from sagemaker_mm.system.linux import children_of, has_opened_a_gpu
 from sagemaker_mm.wire.activity import Activity
 from sagemaker_mm.wire.messages import BROKEN_GPU_EXIT_CODE, Assignment
 
 # The errors after which, says cuda.h, the process must be started again. 710 is a device-side assert.
 _STICKY = {214, 226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911}
+_NOT_INITIALIZED = 3
 _DEVICE = 0  # a host sees only its own
+_ASK_WITHOUT_CUDA = "PYTORCH_NVML_BASED_CUDA_CHECK"
+_WAS_TOLD_HOW_TO_ASK = _ASK_WITHOUT_CUDA in os.environ
 
 
 @functools.cache
@@ -23,10 +27,37 @@ def _driver() -> ctypes.CDLL | None:
         return None
 
 
+def keep_cuda_unstarted() -> None:
+    """For a launcher. Libraries ask Torch for a GPU as they are imported, and asking CUDA would start it."""
+    os.environ.setdefault(_ASK_WITHOUT_CUDA, "1")
+
+
+def let_cuda_start() -> None:
+    """For its child. Only CUDA knows whether the driver is new enough."""
+    if not _WAS_TOLD_HOW_TO_ASK:
+        os.environ.pop(_ASK_WITHOUT_CUDA, None)
+
+
+def has_started_cuda() -> bool:
+    driver = _driver()
+    return driver is not None and driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int())) != _NOT_INITIALIZED
+
+
+def is_using_the_gpu() -> bool:
+    """This process, or a descendant. The open files of this one prove nothing: just asking for a GPU opens them."""
+    driver = _driver()
+    return bool(driver and _state(driver)[1]) or any(map(has_opened_a_gpu, children_of(os.getpid())))
+
+
+def _state(driver: ctypes.CDLL) -> tuple[int, bool]:
+    """CUDA's status, and whether there is a context."""
+    flags, is_active = ctypes.c_uint(), ctypes.c_int()
+    return driver.cuDevicePrimaryCtxGetState(_DEVICE, ctypes.byref(flags), ctypes.byref(is_active)), bool(is_active)
+
+
 def _is_broken(driver: ctypes.CDLL) -> bool:
     """It neither makes a context nor waits for one."""
-    flags, is_active, context = ctypes.c_uint(), ctypes.c_int(), ctypes.c_void_p()
-    status = driver.cuDevicePrimaryCtxGetState(_DEVICE, ctypes.byref(flags), ctypes.byref(is_active))
+    (status, is_active), context = _state(driver), ctypes.c_void_p()
     if not status and is_active and not (status := driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), _DEVICE)):
         if not (status := driver.cuCtxPushCurrent_v2(context)):  # the model may have run on another thread
             status = driver.cuStreamQuery(None)

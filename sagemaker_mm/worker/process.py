@@ -33,6 +33,7 @@ from sagemaker_mm.wire.messages import (
 from sagemaker_mm.wire.tfs_routes import Target
 from sagemaker_mm.worker.backends import Backend, load_backend
 from sagemaker_mm.worker.call_loop import CallLoop, Tenant
+from sagemaker_mm.worker.gpu_context import is_using_the_gpu
 from sagemaker_mm.worker.jobs import Handler
 from sagemaker_mm.worker.marked_output import mark_standard_streams
 from sagemaker_mm.worker.own_copies import loading_from, unchanged
@@ -105,7 +106,7 @@ def _serve(control: socket.socket, assignment: Assignment, listeners: Listeners 
         return
     may_import = is_code or FRAMEWORKS[assignment.spec.framework].imports_as_it_loads
     imported = heavy_modules(preloaded) if may_import else []
-    device = "cpu" if is_code and not (assignment.has_gpu and linux.has_opened_a_gpu(os.getpid())) else backend.device
+    device = "cpu" if is_code and not (assignment.has_gpu and is_using_the_gpu()) else backend.device
     control.sendall(
         frame(Serving(device, _summarise(backend) if assignment.single_model and not is_code else [], imported))
     )

@@ -14,7 +14,7 @@ import pytest
 import requests
 
 from sagemaker_mm.manager.resources.gpus import discover_gpus
-from tests.support.files import obedient_model
+from tests.support.files import OBEDIENT, obedient_model, script_model, write
 from tests.support.server import Server, answer_of, error_of, wait_until
 from tests.zoo import FORMATS, ROWS, linear
 
@@ -61,9 +61,23 @@ def simulated(roots, failed_assert):
         pytest.skip("there is no C compiler")
     source = Path(__file__).parents[1] / "support/cuda_driver.c"
     subprocess.run(["cc", "-shared", "-fPIC", "-o", failed_assert.parent / "libcuda.so.1", source], check=True)
-    env = {"LD_LIBRARY_PATH": failed_assert.parent, "FAILED_ASSERT": failed_assert}
+    write(failed_assert.parent, {"cv2.py": "import ctypes; ctypes.CDLL('libcuda.so.1').cuInit(0)"})
+    env = dict.fromkeys(["LD_LIBRARY_PATH", "PYTHONPATH"], failed_assert.parent) | {"FAILED_ASSERT": failed_assert}
     with Server("--multi-model", "--model-roots", roots, "--gpus", "99", "--workers", 1, env=env) as server:
         yield server
+
+
+@pytest.mark.parametrize(("package", "is_forked"), [("yaml", True), ("cv2", False)])
+def test_a_host_is_forked_unless_an_import_starts_cuda(simulated, tmp_path, package, is_forked):
+    model = script_model(
+        tmp_path / "m", f"{OBEDIENT}\n    import ctypes, {package}; cuda = ctypes.CDLL('libcuda.so.1')"
+    )
+    for _ in range(2):
+        with simulated.loaded("m", model):
+            assert ("sagemaker_mm.worker.launcher" in psutil.Process(simulated.pid("m")).cmdline()) == is_forked
+            facts = "[cuda.cuInit(0), os.getenv('CUDA_VISIBLE_DEVICES'), os.getenv('PYTORCH_NVML_BASED_CUDA_CHECK')]"
+            assert simulated.invoke("m", facts).text == "[0, '99', None]"
+    assert simulated.log.count(f"started CUDA in the python ({package}, GPU 99) launcher") == (not is_forked)
 
 
 def test_a_sticky_cuda_error_costs_only_the_call_that_caused_it(simulated, tmp_path):

@@ -1,10 +1,11 @@
-/* As much of libcuda as shows a sticky error. As in the real one, each thread has its own current context. */
+/* As much of libcuda as shows a sticky error, and a fork. As in the real one, each thread has its own current context. */
 #include <stdlib.h>
 #include <unistd.h>
 
-enum { INVALID_CONTEXT = 201, NOT_READY = 600, ASSERT = 710 };
+enum { NOT_INITIALIZED = 3, INVALID_CONTEXT = 201, NOT_READY = 600, ASSERT = 710 };
 
 static _Atomic int references;
+static _Atomic int started_by;
 static _Thread_local int is_current;
 
 /* A test fails an assert, in any framework, by making this file. The first process to notice is broken for good. */
@@ -17,6 +18,8 @@ int last_error(void) {
 __attribute__((constructor)) static void use_the_gpu(void) { references++; }
 int references_held(void) { return references + is_current; }
 
+int cuInit(unsigned flags) { return (started_by = started_by ?: getpid()) == getpid() ? 0 : NOT_INITIALIZED; }
+int cuDeviceGetCount(int *count) { *count = 1; return started_by == getpid() ? 0 : NOT_INITIALIZED; }
 int cuDevicePrimaryCtxGetState(int device, unsigned *flags, int *active) { *active = references > 0; return 0; }
 int cuDevicePrimaryCtxRetain(void **context, int device) { references++; *context = &references; return 0; }
 int cuDevicePrimaryCtxRelease_v2(int device) { references--; return 0; }

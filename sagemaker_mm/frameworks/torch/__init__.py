@@ -83,6 +83,7 @@ TORCHSCRIPT = Framework(
     adopter="sagemaker_mm.frameworks.torch.adopted:AdoptedModule",
     sharer="sagemaker_mm.frameworks.torch.sharing:share_returned",
     default_loader="sagemaker_mm.frameworks.torch.adopted:load_lone_file",
+    forks_for_a_gpu=True,
     gpu_releaser="torch.cuda:empty_cache",
     sample=Sample("sagemaker_mm.frameworks.torch.samples:write_traced"),
     script_sample=Sample("sagemaker_mm.frameworks.torch.samples:write_with_script"),

@@ -105,5 +105,6 @@ TRANSFORMERS = Framework(
     files_of=_files_of,
     complete=_complete,
     completes_code=True,
+    forks_for_a_gpu=True,
     old_files_reader="sagemaker_mm.frameworks.transformers.dropped:restore_if_needed",
 )

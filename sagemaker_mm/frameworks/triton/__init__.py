@@ -18,6 +18,7 @@ TRITON_PYTHON = Framework(
     usual_answers=("triton",),
     imports_as_it_loads=True,
     rehearses_scripts=True,
+    forks_for_a_gpu=True,
 )
 ENSEMBLE = Framework(
     name="ensemble",

@@ -39,6 +39,7 @@ class Hosts:
         self._forks, self._loads = asyncio.Semaphore(at_once), asyncio.Semaphore(at_once)
         self._launchers = Launchers(children, ledger, settings.environment, scratch)
         self._spares = Spares(children, ledger)
+        self._starting_cuda: set[LauncherKey] = set()
         self._for_grpc = (
             [] if settings.grpc_port is None else [name for each in PROTOCOLS.values() for name in each.grpc_reader]
         )
@@ -50,8 +51,7 @@ class Hosts:
 
     def keeping_launcher(self, spec: ModelSpec) -> contextlib.AbstractContextManager[None]:
         """So that making room for a model does not retire the launcher that it is about to need."""
-        launcher = self._launchers.existing(self.key(spec))
-        return launcher.in_use() if launcher else contextlib.nullcontext()
+        return self._launchers.keeping(self.key(spec, gpu=None))
 
     async def retire_an_idle_launcher(self, idle_s: float) -> bool:
         return await self._launchers.retire_an_idle_one(idle_s)
@@ -65,7 +65,7 @@ class Hosts:
         booking: InstanceBooking,
     ) -> tuple[Host, Serving]:
         """The host ends when the stack unwinds."""
-        code, key = assignment.spec.code, self.key(assignment.spec)
+        code, key = assignment.spec.code, self.key(assignment.spec, gpu)
         booking.has_children = True  # weights are prepared for sharing in a child
         try:
             host = await self.start(stack, assignment, gpu, booking)
@@ -81,25 +81,26 @@ class Hosts:
         self, stack: contextlib.AsyncExitStack, assignment: Assignment, gpu: str | None, booking: InstanceBooking
     ) -> Host:
         """One that suits the assignment, and has yet to be given it."""
-        code = assignment.spec.code
+        code, key = assignment.spec.code, self.key(assignment.spec, gpu)
+        leaves_cuda_alone = FRAMEWORKS[key.framework].forks_for_a_gpu and key not in self._starting_cuda
         # CUDA does not survive a fork, and a framework reads its variables as it is imported.
-        may_fork = gpu is None and not (code and code.sets_variables)
-        forked = await self._fork(stack, self.key(assignment.spec), assignment, booking) if may_fork else None
+        may_fork = (gpu is None or leaves_cuda_alone) and not (code and code.sets_variables)
+        forked = await self._fork(stack, key, assignment, booking) if may_fork else None
         host = forked or await self._exec(stack, assignment, gpu)
         self._ledger.attach(booking, host.child.pid)
         return host
 
-    def key(self, spec: ModelSpec) -> LauncherKey:
+    def key(self, spec: ModelSpec, gpu: str | None) -> LauncherKey:
         in_binary = self._has_binary and bool(FRAMEWORKS[spec.framework].binary_module)
         packages = packages_in(spec.code.heavy_imports) if spec.code else ()
         if spec.environment is None:
-            return LauncherKey(spec.framework, in_binary, packages)
-        return LauncherKey(spec.framework, in_binary, packages, spec.environment, os.stat(spec.environment).st_ino)
+            return LauncherKey(spec.framework, in_binary, gpu, packages)
+        return LauncherKey(spec.framework, in_binary, gpu, packages, spec.environment, os.stat(spec.environment).st_ino)
 
     async def _fork(
         self, stack: contextlib.AsyncExitStack, key: LauncherKey, assignment: Assignment, booking: InstanceBooking
     ) -> Host | None:
-        """None if the model has its own copy of a module that the launcher has imported, which would silently win."""
+        """None if the launcher has started CUDA, or imported a module that would silently win over the model's own."""
         code = assignment.spec.code
         for _ in range(3):  # the launcher may have died a moment ago
             launcher = self._launchers.get(key)
@@ -112,6 +113,9 @@ class Hosts:
             await launcher.wait_until_ready()
             async with _turn(self._forks, None):
                 await launcher.wait_until_ready()  # another model may have taught it something meanwhile
+                if launcher.has_started_cuda:
+                    self._starting_cuda.add(key)
+                    return None
                 if code and launcher.modules.intersection(code.own_modules) - sys.stdlib_module_names:
                     return None
                 if _suits_a_spare(assignment) and (spare := await self._spares.take(launcher, stack, assignment.name)):

@@ -26,7 +26,7 @@ from sagemaker_mm.wire.messages import Fork, Preload, Started
 log = logging.getLogger(__name__)
 
 _IDLE_LIFETIME_S = 600
-_MOST_LAUNCHERS = 8
+_MOST_LAUNCHERS = 8  # for the CPU, and again for each GPU
 _MOST_LESSONS = 16  # each may leave a tokenizer in the launcher
 _ENVIRONMENT_DEFAULTS = {
     "ORT_DISABLE_TELEMETRY": "1",
@@ -51,12 +51,14 @@ class LauncherKey(NamedTuple):
 
     framework: str
     in_binary: bool  # its models run in tensorflow_model_server
+    gpu: str | None  # libraries note what they see as they are imported
     packages: tuple[str, ...] = ()
     environment: str = ""
     environment_built: int = 0  # one that was trimmed and built again may hold other versions
 
     def __str__(self) -> str:
-        return f"{self.framework} ({', '.join(self.packages)})" if self.packages else self.framework
+        details = [*self.packages, *([f"GPU {self.gpu}"] if self.gpu else ())]
+        return f"{self.framework} ({', '.join(details)})" if details else self.framework
 
 
 class Launcher:
@@ -74,6 +76,7 @@ class Launcher:
         self._asked_for: set[str] = set()
         self._lessons: set[Lesson] = set()
         self.modules: frozenset[str] = frozenset()
+        self.has_started_cuda = False
         with contextlib.ExitStack() as stack:
             stack.callback(shutil.rmtree, samples, ignore_errors=True)
             self.booking = stack.enter_context(ledger.opened(LauncherBooking()))
@@ -155,6 +158,10 @@ class Launcher:
                 if self._busy is asyncio.current_task() and not self._has_been_ready:
                     self._has_been_ready = True
                     log.info("The %s launcher is ready after %.1f s.", self._key, time.monotonic() - self._began)
+                if started.has_started_cuda:
+                    log.info("An import started CUDA in the %s launcher, so its models start more slowly.", self._key)
+                    self.has_started_cuda = True
+                    self.retire()
             elif not self._retired:
                 raise ServingError(await self._obituary())
         except Exception as error:
@@ -182,7 +189,7 @@ class Launchers:
         self._children = children
         self._scratch = scratch
         self._ledger = ledger
-        self._variables = model_environment(variables, gpu=None)
+        self._variables = variables
         self._current: dict[LauncherKey, Launcher] = {}  # least recently used first
 
     def existing(self, key: LauncherKey) -> Launcher | None:
@@ -192,17 +199,29 @@ class Launchers:
         return launcher if launcher and launcher.usable else None
 
     def get(self, key: LauncherKey) -> Launcher:
-        launcher = self.existing(key) or Launcher(
-            key, self._children, self._ledger, self._variables, self._scratch.new_path("samples")
-        )
+        launcher = self.existing(key) or self._start(key)
         self._current = {other: each for other, each in self._current.items() if each.usable and other != key}
-        if len(self._current) >= _MOST_LAUNCHERS:
+        alike = [each for other, each in self._current.items() if other.gpu == key.gpu]
+        if len(alike) >= _MOST_LAUNCHERS:
             # Its models live on without it. One that is still starting has loads waiting for it.
-            spare = [each for each in self._current.values() if each.is_ready or not each.users]
+            spare = [each for each in alike if each.is_ready or not each.users]
             if spare:
                 min(spare, key=lambda each: each.users > 0).retire()
         self._current[key] = launcher
         return launcher
+
+    def _start(self, key: LauncherKey) -> Launcher:
+        variables = model_environment(self._variables, key.gpu)
+        return Launcher(key, self._children, self._ledger, variables, self._scratch.new_path("samples"))
+
+    @contextlib.contextmanager
+    def keeping(self, key: LauncherKey) -> Iterator[None]:
+        """Those that there are for it, whatever their GPU."""
+        with contextlib.ExitStack() as stack:
+            for other, each in self._current.items():
+                if other._replace(gpu=key.gpu) == key and each.usable:
+                    stack.enter_context(each.in_use())
+            yield
 
     async def retire_an_idle_one(self, idle_s: float) -> bool:
         unused = (each for each in self._current.values() if each.usable and not each.users)
