@@ -126,12 +126,23 @@ def mapped_spans(pattern: bytes, pid: int | str = "self") -> Iterator[tuple[int,
 
 
 def drop_file_pages(addresses: Collection[int]) -> None:
-    """Unloads the mapped files that hold these addresses, unless they were written to. A read brings a page back."""
-    for start, end in mapped_spans(rb"r..p \w+ \S+ [1-9]") if addresses else ():
-        if any(start <= address < end for address in addresses):
-            with open("/proc/self/smaps", "rb") as file:
-                written = re.search(rb"(?ms)^0*%x-.*?^Anonymous: +(\d+).*?^Swap: +(\d+)" % start, file.read())
-            if written and written.groups() == (b"0", b"0"):
+    """Unloads the mapped files that hold these addresses."""
+    spans = mapped_spans(rb"r..p \w+ \S+ [1-9]") if addresses else ()
+    _drop_unless_written({span for span in spans if any(span[0] <= each < span[1] for each in addresses)})
+
+
+def drop_library_pages() -> None:
+    """Most of what an import reads is never read again, and a forked child maps what it needs afresh anyway."""
+    _drop_unless_written(set(mapped_spans(rb"r-.p \w+ \S+ [1-9]")))
+
+
+def _drop_unless_written(spans: set[tuple[int, int]]) -> None:
+    """The pages stay in the kernel's cache, and a read brings one back."""
+    if spans:
+        with open("/proc/self/smaps", "rb") as file:
+            found = re.finditer(rb"(?ms)^(\w+)-(\w+) .*?^Anonymous: +(\d+).*?^Swap: +(\d+)", file.read())
+        for start, end, anonymous, swapped in ([int(number, 16) for number in each.groups()] for each in found):
+            if (start, end) in spans and not anonymous and not swapped:
                 _libc.madvise(ctypes.c_void_p(start), ctypes.c_size_t(end - start), mmap.MADV_DONTNEED)
 
 

@@ -22,7 +22,7 @@ from sagemaker_mm.frameworks.declaration import Sample
 from sagemaker_mm.frameworks.runtime import FrameworkModule, import_framework
 from sagemaker_mm.payloads.images import preload_decoders
 from sagemaker_mm.protocols import FOR_BARE_PAYLOADS, PROTOCOLS
-from sagemaker_mm.system.linux import die_with_parent, name_process, return_freed_memory
+from sagemaker_mm.system.linux import die_with_parent, drop_library_pages, name_process, return_freed_memory
 from sagemaker_mm.wire.framing import frame, receive_one
 from sagemaker_mm.wire.messages import INHERITED_SOCKET_FD, Failure, Fork, Preload, Started
 from sagemaker_mm.worker.gpu_context import has_started_cuda, keep_cuda_unstarted, let_cuda_start
@@ -89,6 +89,7 @@ def _report_ready(requests: socket.socket) -> None:
     for argument in ("", Path()):  # the first record with a lone argument of a type walks every subclass of Mapping
         logging.LogRecord("", logging.INFO, __file__, 0, "%s", (argument,), None)
     is_spoilt = _HAS_A_GPU and has_started_cuda()
+    drop_library_pages()
     gc.collect()
     gc.freeze()  # a collection in a child would otherwise write to, and so copy, every shared object
     report = frame(Started(os.getpid(), [name for name in list(sys.modules) if "." not in name], is_spoilt))
