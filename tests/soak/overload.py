@@ -171,7 +171,7 @@ class Overload(Chores):
                 self.count(what)
             else:
                 self.check(not self.has_answered(what, name, began, response), what)
-        self.finished.wait(choices.uniform(1, 5))
+        self.finished.wait(choices.uniform(0, 1))
 
     def overwrite(self, choices):
         name = choices.choice(TABLES)

@@ -22,7 +22,7 @@ from sagemaker_mm.system.linux import anonymous_and_mapped_bytes, family_of, map
 from sagemaker_mm.wire.activity import Activity
 
 NOTABLE_GROWTH = 2**20  # less is noise, and nobody is blamed for it
-_STILL_GROWING_S = 0.3
+_STILL_GROWING_S, _LATELY_S = 0.3, 10
 _WORTH_A_READING = 24 * 2**20  # more than a forked process maps again of its libraries
 
 
@@ -85,6 +85,10 @@ class Booking:
     @property
     def is_growing(self) -> bool:
         return time.monotonic() < self._grew_at + _STILL_GROWING_S
+
+    @property
+    def has_grown_lately(self) -> bool:
+        return time.monotonic() < self._grew_at + _LATELY_S
 
     @property
     def is_worth_reading(self) -> bool:

@@ -5,7 +5,7 @@ import time
 from sagemaker_mm.manager.memory.bookings import InstanceBooking
 from sagemaker_mm.manager.memory.ledger import Ledger
 
-_TOLERATED = 1.02  # of the budget. Below this, a call gets the chance to end by itself
+_TOLERATED = 1.02  # of the budget. Below this, any call but a runaway gets the chance to end by itself
 _LONGEST_STEP_S = 1  # an eviction may turn out to be waiting for a paused call
 
 
@@ -29,8 +29,10 @@ class Brake:
 
     def adjust(self) -> None:
         ledger, wanted = self._ledger, set()
-        if time.monotonic() < self._until and ledger.used > _TOLERATED * ledger.budget:
-            wanted = {each for each in ledger.instances if each.is_growing and not self._is_spared(each)}
+        if time.monotonic() < self._until:
+            is_far_over = ledger.used > _TOLERATED * ledger.budget
+            growing = (each for each in ledger.instances if each.is_growing) if is_far_over else ledger.growing_runaways
+            wanted = {each for each in growing if not self._is_spared(each)}
         for booking in self._paused - wanted:
             booking.resume()
         for booking in wanted - self._paused:

@@ -169,7 +169,7 @@ class Budget:
         booking.stop(
             NoRoom(
                 f"was stopped for using {describe_size(booking.used)} of memory, {describe_size(booking.growth)} more "
-                f"than when it loaded, which took the server past its budget of {describe_size(self._ledger.budget)}. "
+                f"than when it loaded, which used up the server's budget of {describe_size(self._ledger.budget)}. "
                 f"Look for a leak, send smaller requests, or raise {SETTING}"
             )
         )

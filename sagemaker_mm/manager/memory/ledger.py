@@ -65,11 +65,19 @@ class Ledger:
 
     @property
     def excess(self) -> int:
-        """Over the budget. The bodies that the front end holds count only against a runaway that is still growing."""
-        over = self.used - self.budget
-        if over > 0 and any(each.is_growing and self.is_runaway(each) for each in self.instances):
-            return over
+        """Over the budget. The bodies that the front end holds count only against a runaway that is still growing.
+
+        So does the room for calls, if other models are using it. Theirs come too suddenly for any sampling.
+        """
+        over, for_calls = self.used - self.budget, int(self.budget * (1 - _FILLED_BY_LOADS))
+        if over + for_calls > 0 and (runaways := self.growing_runaways):
+            others = (each for each in self.instances if each not in runaways)
+            return over + for_calls * any(each.is_loading or each.has_grown_lately for each in others)
         return over - self.server.growth
+
+    @property
+    def growing_runaways(self) -> set[InstanceBooking]:
+        return {each for each in self.instances if each.is_growing and self.is_runaway(each)}
 
     def is_runaway(self, booking: InstanceBooking) -> bool:
         has_grown_far = not booking.is_loading and booking.growth > _RUNAWAY_SHARE * self.budget

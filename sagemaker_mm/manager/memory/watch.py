@@ -12,7 +12,7 @@ from sagemaker_mm.system.waiting import in_background
 _URGENT_TICK_S, _BUSY_TICK_S, _IDLE_TICK_S = 0.01, 0.04, 0.1
 _IDLE_SAMPLES_PER_TICK = 8  # a thread may grow between calls
 _IDLE_BOOKINGS_PER_S = 3000  # a tick adds up every booking, so a quiet server with many skips some ticks
-_SURVEY_SHARE_OF_TIME = 0.02
+_SURVEY_SHARE_OF_TIME, _URGENT_SURVEY_SHARE_OF_TIME = 0.02, 0.25
 
 
 class Watch:
@@ -35,10 +35,15 @@ class Watch:
             if not is_quiet or time.monotonic() >= self._last_tick + len(ledger.bookings) / _IDLE_BOOKINGS_PER_S:
                 is_active, seen = self._tick(has_any_worked), population
                 self._after_tick()
-            is_due = time.monotonic() > ledger.survey_ended + max(1, ledger.survey_took_s / _SURVEY_SHARE_OF_TIME)
-            if ledger.is_stale and is_due and (survey is None or survey.done()):
+            is_urgent = self._is_urgent()
+            if ledger.is_stale and self._is_a_survey_due(is_urgent) and (survey is None or survey.done()):
                 survey = in_background(ledger.survey())
-            await asyncio.sleep(_URGENT_TICK_S if self._is_urgent() else _BUSY_TICK_S if is_active else _IDLE_TICK_S)
+            await asyncio.sleep(_URGENT_TICK_S if is_urgent else _BUSY_TICK_S if is_active else _IDLE_TICK_S)
+
+    def _is_a_survey_due(self, is_urgent: bool) -> bool:
+        """Only a survey sees the pages that forked processes have copied, which add up to a few percent."""
+        share = _URGENT_SURVEY_SHARE_OF_TIME if is_urgent else _SURVEY_SHARE_OF_TIME
+        return time.monotonic() > self._ledger.survey_ended + max(1, self._ledger.survey_took_s / share)
 
     def _is_urgent(self) -> bool:
         """Whether those that are growing would pass the budget by growing as much again."""
