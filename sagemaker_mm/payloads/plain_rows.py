@@ -9,6 +9,11 @@ import numpy as np
 _USUAL_RANK = 2
 
 
+def prepare_the_usual_decoder() -> None:
+    """For a launcher that cannot rehearse. Each of its hosts would otherwise copy 0.4 MiB to build it."""
+    rows_decoder(np.dtype(np.float32), _USUAL_RANK)
+
+
 @functools.cache
 def rows_decoder(dtype: np.dtype[Any], rank: int | None) -> msgspec.json.Decoder[Any] | None:
     """What it refuses may still be a good request. None if it could take none."""

@@ -21,6 +21,7 @@ from sagemaker_mm.frameworks import FRAMEWORKS
 from sagemaker_mm.frameworks.declaration import Sample
 from sagemaker_mm.frameworks.runtime import FrameworkModule, import_framework
 from sagemaker_mm.payloads.images import preload_decoders
+from sagemaker_mm.payloads.plain_rows import prepare_the_usual_decoder
 from sagemaker_mm.protocols import FOR_BARE_PAYLOADS, PROTOCOLS
 from sagemaker_mm.system.linux import die_with_parent, drop_library_pages, name_process, return_freed_memory
 from sagemaker_mm.wire.framing import frame, receive_one
@@ -52,6 +53,7 @@ def main(kind: str, in_binary: bool, samples: Path, manager_pid: int) -> None:
                 if protocol is FOR_BARE_PAYLOADS or answers in protocol.usual_with:
                     import_reader(protocol.name, answers)
         preload_decoders()
+        prepare_the_usual_decoder()
         rehearsals = _rehearse([None if in_binary else FRAMEWORKS[kind].sample], samples / "own")
     except Exception as error:
         requests.sendall(frame(Failure.of(explain(error, f"Cannot start the {kind} runtime"))))

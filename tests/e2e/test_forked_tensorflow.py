@@ -6,7 +6,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.support.server import answer_of
+from tests.support.server import answer_of, runtime_of, wait_until
 from tests.zoo import build, direct
 
 
@@ -25,7 +25,9 @@ def thread_names(pid):
 def test_tables_pipelines_and_loops_run_on_the_threads_asked_for(server, models, configured, threads):
     expected = direct(models / "busy")
     with server.loaded("earlier", models / "dice"):
-        spares = [each.pid for each in server.spares()]
+        spares = wait_until(
+            lambda: [each.pid for each in server.by_role()["mm-spare"] if runtime_of(each) == "savedmodel"]
+        )
         with server.loaded("m", configured(models / "busy", f"threads = {threads}")):
             assert answer_of(server.invoke("m", {"instances": expected["x"]})) == {"predictions": expected["y"]}
             assert (server.pid("m") in spares) == (threads == 1)

@@ -307,6 +307,20 @@ def test_a_tf1_export_serves_its_highest_version(call):
     assert answer_of(call("savedmodel/half-plus", {"instances": [1.0, 2.0, 5.0]})) == {"predictions": [3.5, 4, 5.5]}
 
 
+@pytest.mark.parametrize("collection", ["saved_model_main_op", "legacy_init_op"])
+def test_a_tf1_export_fills_its_table_from_its_assets(call, collection):
+    assert answer_of(call(f"savedmodel/{collection}", {"instances": ["dog", "eel"]})) == {"predictions": [1, -1]}
+
+
+def test_a_savedmodel_needs_its_checkpoint_only_if_it_has_variables(server, zoo, tmp_path):
+    for name in ("scalar", "keras", "half-plus"):
+        shutil.copytree(zoo / "savedmodel" / name, tmp_path / name, ignore=shutil.ignore_patterns("variables"))
+    with server.loaded("m", tmp_path / "scalar"):
+        assert answer_of(server.invoke("m", {"instances": [1]})) == {"predictions": [2]}
+    for name in ("keras", "half-plus"):
+        assert "no variables/variables.index" in error_of(server.load("m", tmp_path / name), 500)
+
+
 def test_a_signature_traced_with_one_number_takes_several(call):
     assert answer_of(call("savedmodel/one-row", {"instances": [2, 3, 4]})) == {"predictions": [3, 3.5, 4]}
 

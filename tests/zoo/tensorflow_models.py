@@ -144,7 +144,24 @@ def save_counter(folder, deltas):
             writer.write(PredictionLog(predict_log={"request": request}).SerializeToString())
 
 
+def save_tf1_vocabulary(folder, collection):
+    """Its table is filled from an asset, by an operation that old and newer releases list under different names."""
+    folder.parent.mkdir(parents=True)
+    (words := folder.parent / "words.txt").write_text("cat\ndog\n")
+    with tf.Graph().as_default(), tf1.Session() as session:
+        file, x = tf.constant(str(words), name="file"), tf1.placeholder(tf.string, [None])
+        table = tf1.lookup.StaticHashTable(tf.lookup.TextFileInitializer(file, tf.string, -2, tf.int64, -1), -1)
+        tf1.add_to_collection(collection, tf1.tables_initializer())
+        builder = tf1.saved_model.Builder(str(folder))
+        signatures = {"serving_default": tf1.saved_model.predict_signature_def({"x": x}, {"y": table.lookup(x)})}
+        builder.add_meta_graph_and_variables(session, ["serve"], signatures, assets_collection=[file])
+        builder.save()
+    words.unlink()
+
+
 def main(root):
+    for collection in ("saved_model_main_op", "legacy_init_op"):
+        save_tf1_vocabulary(root / collection / "1", collection)
     save_counter(root / "warmed", [1.0, 10.0])
     save_counter(root / "badly-warmed", [1.0, "ten"])
     save(

@@ -6,6 +6,7 @@ then draw the same random numbers.
 
 import contextlib
 import ctypes
+from collections.abc import Callable
 
 from tensorflow.python.framework import kernels, op_def_registry
 
@@ -20,3 +21,12 @@ def build_registries() -> None:
     with contextlib.suppress(OSError, AttributeError):  # a model may bring any release of TensorFlow
         ctypes.CDLL(f"{tf.sysconfig.get_lib()}/libtensorflow_cc.so.2")[_ADD_XLA_KERNELS]()
     kernels.get_registered_kernels_for_op("NoOp")
+    with contextlib.suppress(OSError, AttributeError):
+        _multiply(ctypes.CDLL(f"{tf.sysconfig.get_lib()}/libtensorflow_framework.so.2").dnnl_sgemm)
+
+
+def _multiply(sgemm: Callable[..., int]) -> None:
+    """On this thread. oneDNN generates the code of all its products of matrices for the first one."""
+    plain, size, factor = ctypes.c_char(b"N"), ctypes.c_int64(2), ctypes.c_float(1)
+    left, right, product = ((ctypes.c_float * 4)() for _ in range(3))
+    sgemm(plain, plain, size, size, size, factor, left, size, right, size, factor, product, size)

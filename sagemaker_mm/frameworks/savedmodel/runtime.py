@@ -12,13 +12,14 @@ from typing import Any
 
 import numpy as np
 from google.protobuf import json_format
-from tensorflow.python.saved_model.loader_impl import SavedModelLoader, get_init_op
+from tensorflow.python.saved_model.loader_impl import SavedModelLoader
 
 from sagemaker_mm.errors import NoRoom, ServingError
 from sagemaker_mm.frameworks.runtime import LoadOptions, rejected
 from sagemaker_mm.frameworks.savedmodel import looks_like_a_pattern
 from sagemaker_mm.frameworks.savedmodel.custom_operators import register_operators
 from sagemaker_mm.frameworks.savedmodel.kernels import build_registries
+from sagemaker_mm.frameworks.savedmodel.restoring import restore
 from sagemaker_mm.frameworks.savedmodel.sharing import share_variables
 from sagemaker_mm.frameworks.savedmodel.signatures import in_order, read_signatures
 from sagemaker_mm.frameworks.savedmodel.single_examples import run_one_by_one_if_needed
@@ -28,9 +29,7 @@ from sagemaker_mm.frameworks.servables import DEFAULT_SIGNATURE
 from sagemaker_mm.tensors.signature import Shape, Signature, Tensors
 from sagemaker_mm.tfs_api.tensorflow_import import config_pb2, tf
 
-# Python would rebuild the others too, and fail on one that names a node which has since been pruned.
-_SERVING_COLLECTIONS = {"saved_model_assets", "saved_model_main_op", "legacy_init_op"}
-
+_BRANCHES = {"If", "StatelessIf", "Case", "StatelessCase", "While", "StatelessWhile"}
 
 before_forking = build_registries
 
@@ -41,8 +40,13 @@ def after_forking() -> None:
 
 def write_sample(folder: Path) -> None:
     model = tf.Module()
-    model.weight = tf.Variable([[1.0]])
-    call = tf.function(lambda x: tf.nn.relu(x @ model.weight + 1), [tf.TensorSpec([None, 1])], autograph=False)
+    model.weight, model.bias = tf.Variable([[1.0]]), tf.Variable([1.0])
+
+    @tf.function(input_signature=[tf.TensorSpec([None, 1])], autograph=False)  # type: ignore[untyped-decorator]
+    def call(x: Any) -> Any:
+        no_rows = x[:0]  # oneDNN would keep half a MiB of plans for a layer that really ran
+        return tf.concat([x, tf.nn.relu(tf.nn.bias_add(no_rows @ model.weight, model.bias))], 0)
+
     tf.saved_model.save(model, str(folder / "1"), signatures=call)
 
 
@@ -67,24 +71,15 @@ class _Callable:
 class SavedModelRuntime:
     def __init__(self, path: str, options: LoadOptions) -> None:
         self.device = "gpu" if options.on_gpu else "cpu"
-        config = tf.compat.v1.ConfigProto(
-            intra_op_parallelism_threads=options.threads,
-            inter_op_parallelism_threads=options.inter_op_threads,
-            allow_soft_placement=True,
-            device_count={"GPU": int(options.on_gpu)},
-            gpu_options={"allow_growth": True, "per_process_gpu_memory_fraction": options.gpu_memory_fraction},
-        )
-        self._session = tf.compat.v1.Session(graph=tf.Graph(), config=config)
         self._callables: dict[str, _Callable] = {}
         lacking = None
         try:
-            loader = SavedModelLoader(_literal(path, self))
-            meta_graph = loader.get_meta_graph_def_from_tags(options.tags)
+            folder = _literal(path, self)
+            meta_graph = SavedModelLoader(folder).get_meta_graph_def_from_tags(options.tags)
             drop_the_save_function(meta_graph)
             lacking = register_operators(meta_graph.graph_def)
-            for name in set(meta_graph.collection_def) - _SERVING_COLLECTIONS:
-                del meta_graph.collection_def[name]
-            self._restore(loader, meta_graph, options.tags)
+            self._session = tf.compat.v1.Session(graph=tf.Graph(), config=_config(options, meta_graph.graph_def))
+            restore(self._session, meta_graph, folder)
             if options.weight_cache and not options.on_gpu:
                 share_variables(self._session, options.weight_cache)
             drop_pythons_functions(self._session.graph)
@@ -100,15 +95,6 @@ class SavedModelRuntime:
             raise lacking or ServingError(f"TensorFlow cannot load {path}: {_reason(error)}") from None
         if options.warm_up:
             replay_warm_up_records(self, path)
-
-    def _restore(self, loader: Any, meta_graph: Any, tags: tuple[str, ...]) -> None:
-        """As `loader.load`, less the run of an initialiser that does nothing, which most models have."""
-        with self._session.graph.as_default() as graph:
-            saver, _ = loader.load_graph(graph, tags)
-            loader.restore_variables(self._session, saver)
-            initialiser = get_init_op(meta_graph)
-            if not (isinstance(initialiser, tf.Operation) and initialiser.type == "NoOp") or initialiser.control_inputs:
-                loader.run_init_ops(self._session, tags)
 
     def _as_in_the_graph(self, signature_def: Any) -> dict[str, Any]:
         """A signature made by hand may misstate a tensor's type or shape. TensorFlow Serving goes by its name alone."""
@@ -147,6 +133,23 @@ class SavedModelRuntime:
 
 
 load = SavedModelRuntime
+
+
+def _config(options: LoadOptions, graph: Any) -> Any:
+    """Without two optimisations where they have nothing to do, since they take a fifth of a small model's load."""
+    bodies = (graph.node, *(each.node_def for each in graph.library.function))
+    rewrites = {
+        "disable_tfg_optimizer": not any(node.op in _BRANCHES for body in bodies for node in body),
+        "memory_optimization": "DEFAULT_MEM_OPT" if options.on_gpu else "NO_MEM_OPT",
+    }
+    return tf.compat.v1.ConfigProto(
+        intra_op_parallelism_threads=options.threads,
+        inter_op_parallelism_threads=options.inter_op_threads,
+        allow_soft_placement=True,
+        graph_options={"rewrite_options": rewrites},
+        device_count={"GPU": int(options.on_gpu)},
+        gpu_options={"allow_growth": True, "per_process_gpu_memory_fraction": options.gpu_memory_fraction},
+    )
 
 
 def _as_dictionary(message: Any) -> dict[str, Any]:
