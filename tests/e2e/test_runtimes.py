@@ -312,13 +312,20 @@ def test_a_tf1_export_fills_its_table_from_its_assets(call, collection):
     assert answer_of(call(f"savedmodel/{collection}", {"instances": ["dog", "eel"]})) == {"predictions": [1, -1]}
 
 
-def test_a_savedmodel_needs_its_checkpoint_only_if_it_has_variables(server, zoo, tmp_path):
-    for name in ("scalar", "keras", "half-plus"):
+def test_values_that_only_a_checkpoint_holds(server, call, zoo):
+    assert answer_of(call("savedmodel/mutable-table", {"instances": ["dog", "eel"]})) == {"predictions": [4, -1]}
+    assert answer_of(call("savedmodel/first-checkpoint-format", {"instances": [2]})) == {"predictions": [6]}
+    assert "no saver" in error_of(server.load("n", zoo / "savedmodel/no-saver"), 500)
+
+
+def test_a_savedmodel_needs_its_checkpoint_only_if_it_has_values_there(server, zoo, tmp_path):
+    in_need = ("keras", "half-plus", "mutable-table")
+    for name in ("scalar", *in_need):
         shutil.copytree(zoo / "savedmodel" / name, tmp_path / name, ignore=shutil.ignore_patterns("variables"))
     with server.loaded("m", tmp_path / "scalar"):
         assert answer_of(server.invoke("m", {"instances": [1]})) == {"predictions": [2]}
-    for name in ("keras", "half-plus"):
-        assert "no variables/variables.index" in error_of(server.load("m", tmp_path / name), 500)
+    for name in in_need:
+        assert "variables/ is missing" in error_of(server.load("m", tmp_path / name), 500)
 
 
 def test_a_signature_traced_with_one_number_takes_several(call):

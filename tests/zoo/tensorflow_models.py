@@ -159,7 +159,27 @@ def save_tf1_vocabulary(folder, collection):
     words.unlink()
 
 
+def save_with_state(root):
+    """What only a checkpoint holds, in forms other than the usual one."""
+    module = tf.Module()
+    module.table = tf.lookup.experimental.MutableHashTable(tf.string, tf.int64, -1)
+    module.table.insert(["dog"], [4])
+    call = tf.function(lambda x: module.table.lookup(x), [tf.TensorSpec([None], tf.string)])
+    tf.saved_model.save(module, str(root / "mutable-table/1"), signatures=call)
+    options = tf.saved_model.SaveOptions(experimental_skip_saver=True)
+    tf.saved_model.save(module, str(root / "no-saver/1"), signatures=call, options=options)
+    with tf.Graph().as_default(), tf1.Session() as session:
+        x = tf1.placeholder(tf.float32, [None])
+        y = x * tf1.Variable(3.0, use_resource=False)
+        session.run(tf1.global_variables_initializer())
+        builder = tf1.saved_model.Builder(str(root / "first-checkpoint-format/1"))
+        signatures = {"serving_default": tf1.saved_model.predict_signature_def({"x": x}, {"y": y})}
+        builder.add_meta_graph_and_variables(session, ["serve"], signatures, saver=tf1.train.Saver(write_version=1))
+        builder.save()
+
+
 def main(root):
+    save_with_state(root)
     for collection in ("saved_model_main_op", "legacy_init_op"):
         save_tf1_vocabulary(root / collection / "1", collection)
     save_counter(root / "warmed", [1.0, 10.0])

@@ -19,7 +19,7 @@ from sagemaker_mm.frameworks.runtime import LoadOptions, rejected
 from sagemaker_mm.frameworks.savedmodel import looks_like_a_pattern
 from sagemaker_mm.frameworks.savedmodel.custom_operators import register_operators
 from sagemaker_mm.frameworks.savedmodel.kernels import build_registries
-from sagemaker_mm.frameworks.savedmodel.restoring import restore
+from sagemaker_mm.frameworks.savedmodel.restoring import reason_for, restore
 from sagemaker_mm.frameworks.savedmodel.sharing import share_variables
 from sagemaker_mm.frameworks.savedmodel.signatures import in_order, read_signatures
 from sagemaker_mm.frameworks.savedmodel.single_examples import run_one_by_one_if_needed
@@ -90,9 +90,9 @@ class SavedModelRuntime:
             # Building a callable places the graph, so a model that could never run fails here, not on its first call.
             self._callable(DEFAULT_SIGNATURE if DEFAULT_SIGNATURE in self.signatures else next(iter(self.signatures)))
         except tf.errors.ResourceExhaustedError as error:
-            raise NoRoom(f"Out of memory while loading {path}: {_reason(error)}") from None
+            raise NoRoom(f"Out of memory while loading {path}: {reason_for(error)}") from None
         except (tf.errors.OpError, OSError, RuntimeError, ValueError, KeyError) as error:
-            raise lacking or ServingError(f"TensorFlow cannot load {path}: {_reason(error)}") from None
+            raise lacking or ServingError(f"TensorFlow cannot load {path}: {reason_for(error)}") from None
         if options.warm_up:
             replay_warm_up_records(self, path)
 
@@ -111,11 +111,11 @@ class SavedModelRuntime:
             call = self._callable(signature.name)
             return run_one_by_one_if_needed(call.run, call.single, inputs) if call.single else call.run(inputs)
         except tf.errors.ResourceExhaustedError as error:
-            raise NoRoom(f"The model ran out of memory: {_reason(error)}") from None
+            raise NoRoom(f"The model ran out of memory: {reason_for(error)}") from None
         except (tf.errors.InvalidArgumentError, tf.errors.OutOfRangeError) as error:
-            raise rejected(inputs, _reason(error)) from None
+            raise rejected(inputs, reason_for(error)) from None
         except tf.errors.OpError as error:
-            raise ServingError(f"The model raised {type(error).__name__}: {_reason(error)}") from error
+            raise ServingError(f"The model raised {type(error).__name__}: {reason_for(error)}") from error
 
     def _callable(self, name: str) -> _Callable:
         if name not in self._callables:
@@ -169,9 +169,3 @@ def _literal(path: str, model: object) -> str:
 def _as_array(value: Any) -> Any:
     array = np.asarray(value, dtype=object if isinstance(value, bytes) else None)
     return array.astype(np.float32) if array.dtype.name == "bfloat16" else array
-
-
-def _reason(error: Exception) -> str:
-    """The cause, without the Python stack that TensorFlow wraps it in."""
-    text = str(getattr(error, "message", error)).partition("Original stack trace")[0]
-    return " ".join(text.rpartition("\nNode: ")[2].split())[:2000]
