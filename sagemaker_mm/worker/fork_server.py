@@ -23,11 +23,18 @@ from sagemaker_mm.frameworks.runtime import FrameworkModule, import_framework
 from sagemaker_mm.payloads.images import preload_decoders
 from sagemaker_mm.payloads.plain_rows import prepare_the_usual_decoder
 from sagemaker_mm.protocols import FOR_BARE_PAYLOADS, PROTOCOLS
-from sagemaker_mm.system.linux import die_with_parent, drop_library_pages, name_process, return_freed_memory
+from sagemaker_mm.system.linux import (
+    die_with_parent,
+    drop_library_pages,
+    mark_descendants,
+    name_process,
+    return_freed_memory,
+)
 from sagemaker_mm.wire.framing import frame, receive_one
 from sagemaker_mm.wire.messages import INHERITED_SOCKET_FD, Failure, Fork, Preload, Started
 from sagemaker_mm.worker.gpu_context import has_started_cuda, keep_cuda_unstarted, let_cuda_start
 from sagemaker_mm.worker.heap_holes import fill_heap_holes
+from sagemaker_mm.worker.library_pages import dropping_library_pages
 from sagemaker_mm.worker.pipeline import import_reader
 from sagemaker_mm.worker.process import prepare_process, run_model_process
 from sagemaker_mm.worker.rehearsal import Rehearsal, rehearse_in_launcher
@@ -39,13 +46,15 @@ _HAS_A_GPU = bool(os.environ.get("CUDA_VISIBLE_DEVICES"))
 def main(kind: str, in_binary: bool, samples: Path, manager_pid: int) -> None:
     die_with_parent(manager_pid)
     name_process(b"mm-launcher")
+    mark_descendants()  # or a fork that has yet to report in would count as the server's own memory
     prepare_process()
     if _HAS_A_GPU:
         keep_cuda_unstarted()
     requests = socket.socket(fileno=INHERITED_SOCKET_FD)
     try:
-        runtime = import_framework(FRAMEWORKS[kind], in_binary)
-        runtime.before_forking()
+        with dropping_library_pages():
+            runtime = import_framework(FRAMEWORKS[kind], in_binary)
+            runtime.before_forking()
         for code_kind in FRAMEWORKS[kind].runs_code:
             import_adapter(code_kind)
         for answers in ("", *FRAMEWORKS[kind].usual_answers):
@@ -68,7 +77,8 @@ def main(kind: str, in_binary: bool, samples: Path, manager_pid: int) -> None:
             settle = partial(_settle, runtime, rehearsals if message == Fork.SPARE else [])
             _fork_for_the_manager(requests, fds, settle, manager_pid)
         else:
-            _preload(request := receive_one(requests, Preload))
+            with dropping_library_pages():
+                _preload(request := receive_one(requests, Preload))
             if awaits_a_framework and (scripts := _script_samples(request.modules)):
                 rehearsals = _rehearse(scripts, samples / "scripts") or rehearsals
                 awaits_a_framework = False  # later ones are only what the first dragged in

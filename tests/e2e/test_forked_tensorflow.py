@@ -50,3 +50,9 @@ def test_a_host_does_not_copy_the_registry_of_kernels(server, zoo):
     with server.loaded("m", zoo / "savedmodel/linear"):
         usage = Path(f"/proc/{server.pid('m')}/smaps_rollup").read_text()
     assert int(re.search(r"Private_Dirty: +(\d+)", usage)[1]) < 25 * 1024
+
+
+def test_a_launcher_keeps_few_pages_of_its_libraries(server, zoo):
+    """Importing TensorFlow maps hundreds of MiB."""
+    with server.loaded("m", zoo / "savedmodel/linear"):
+        assert server.launchers()["savedmodel"].memory_info().shared < 100 * 2**20

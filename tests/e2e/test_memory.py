@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.support.files import obedient_model
-from tests.support.server import answer_of, error_of, is_alive, wait_until
+from tests.support.files import OBEDIENT, obedient_model, script_model, write
+from tests.support.server import Server, answer_of, error_of, is_alive, wait_until
 from tests.zoo.onnx_models import save
 
 BUDGET = 600
@@ -204,3 +204,26 @@ def test_shared_weights_are_booked_at_load_and_their_preparation_gives_way(multi
         assert answer_of(server.describe("small"))["memoryBytes"] > 40 * 2**20
         answer_of(server.load("large", table(2, 140)))
         assert answer_of(server.invoke("large", [7]))["predictions"] == [[2] * 1024]
+
+
+def importing(folder, package, mib):
+    """A model whose launcher takes this much, over a moment, to import its package. Gives the server's variables."""
+    source = f"import time\nheld = [(bytearray(b'x') * 2**20, time.sleep(0.003)) for _ in range({mib})]"
+    script_model(folder / "store" / package, f"{OBEDIENT}\n    import {package}")
+    return {"PYTHONPATH": write(folder / "packages", {f"{package}.py": source}), "SAGEMAKER_MM_MEMORY_LIMIT_MB": BUDGET}
+
+
+def test_frameworks_that_fit_only_one_at_a_time_take_turns(tmp_path):
+    names = ("cv2", "captum", "skops")
+    variables = [importing(tmp_path, name, 300) for name in names][-1]
+    with Server("--store", tmp_path / "store", env=variables) as server:
+        calls = [server.begin("POST", f"/models/{name}/invoke", "6 * 7") for name in names]
+        assert [each.finish().text for each in calls] == ["42"] * len(names)
+
+
+def test_a_framework_that_does_not_fit_is_stopped_and_remembered(multi_model, tmp_path):
+    with multi_model(**importing(tmp_path, "cv2", 3000)) as server:
+        error_of(server.load("m", tmp_path / "store/cv2"), 507)
+        wait_until(lambda: not server.launchers())
+        assert "to start its framework" in error_of(server.load("n", tmp_path / "store/cv2"), 507)
+        assert not server.launchers()

@@ -137,7 +137,7 @@ class FakeHosts:
     def __init__(self, world, children, ledger, settings, board_fd, scratch):
         self._world, self._ledger, self._board_fd = world, ledger, board_fd
 
-    def keeping_launcher(self, spec):
+    def keeping_launcher(self, spec, booking):
         return contextlib.nullcontext()
 
     async def retire_an_idle_launcher(self, idle_s):

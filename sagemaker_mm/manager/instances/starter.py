@@ -65,7 +65,7 @@ class Starter:
     async def _start(self, stack: contextlib.AsyncExitStack, name: str, spec: ModelSpec, is_restart: bool) -> Instance:
         slot, activity = stack.enter_context(self.resources.board.lease())
         booking = InstanceBooking(name, spec, activity)
-        stack.enter_context(self.hosts.keeping_launcher(spec))
+        stack.enter_context(self.hosts.keeping_launcher(spec, booking))
         async with self.budget.loading(stack, booking, is_restart):
             ports, gpu = await self.resources.lease(stack, name, spec)
             booking.has_all_it_needs = True
@@ -84,7 +84,7 @@ class Starter:
     ) -> Instance:
         slot, activity = stack.enter_context(self.resources.board.lease())
         booking = TenantBooking(name, spec, activity)
-        with self.hosts.keeping_launcher(spec):
+        with self.hosts.keeping_launcher(spec, booking):
             async with self.budget.loading(stack, booking, is_restart):
                 gpu = await self.resources.lease_gpu(stack, name, spec, shares=True)
                 with gpu.loading() if gpu else contextlib.nullcontext():

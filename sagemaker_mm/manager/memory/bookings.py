@@ -18,7 +18,7 @@ import psutil
 from sagemaker_mm.errors import NoRoom
 from sagemaker_mm.frameworks import FRAMEWORKS
 from sagemaker_mm.specs.model import ModelSpec
-from sagemaker_mm.system.linux import anonymous_and_mapped_bytes, family_of, mapped_spans
+from sagemaker_mm.system.linux import anonymous_and_mapped_bytes, children_of, family_of, mapped_spans
 from sagemaker_mm.wire.activity import Activity
 
 NOTABLE_GROWTH = 2**20  # less is noise, and nobody is blamed for it
@@ -70,6 +70,8 @@ class Booking:
         self._settled = Reading(0, 0, 0, 0)
         self._risen = 0  # bytes, since it last grew notably
         self._grew_at = -math.inf
+        self._recent_growth = 0
+        self._paused: list[int] = []
 
     @property
     def used(self) -> int:
@@ -84,11 +86,12 @@ class Booking:
 
     @property
     def is_growing(self) -> bool:
-        return time.monotonic() < self._grew_at + _STILL_GROWING_S
+        return bool(self._paused) or time.monotonic() < self._grew_at + _STILL_GROWING_S
 
     @property
-    def has_grown_lately(self) -> bool:
-        return time.monotonic() < self._grew_at + _LATELY_S
+    def recent_growth(self) -> int:
+        """The most that its calls have taken, if any has in the last few seconds."""
+        return self._recent_growth if time.monotonic() < self._grew_at + _LATELY_S else 0
 
     @property
     def is_worth_reading(self) -> bool:
@@ -126,15 +129,24 @@ class Booking:
             self.own = max(0, self.own + anonymous - self.anonymous)
             self.unread += mapped - self.mapped
             self._risen = max(0, self._risen + anonymous - self.anonymous)
-            if self._risen > NOTABLE_GROWTH:
-                self._risen, self._grew_at = 0, time.monotonic()
             self.anonymous, self.mapped = anonymous, mapped
+            if self._risen > NOTABLE_GROWTH:
+                self._recent_growth = max(self.recent_growth, self.growth)
+                self._risen, self._grew_at = 0, time.monotonic()
 
     def correct(self, reading: Reading, surveyed: bool) -> None:
         _, self.own, self.anonymous, self.mapped = reading
         self.unread = 0
         if surveyed:
             self.share, self._mapped_at_survey = reading.proportional - reading.own, reading.mapped
+
+    def pause(self) -> None:
+        self._paused = self.pids()
+        _signal_all(self._paused, signal.SIGSTOP)
+
+    def resume(self) -> None:
+        _signal_all(self._paused, signal.SIGCONT)
+        self._paused, self._grew_at = [], time.monotonic()
 
 
 class ServerBooking(Booking):
@@ -169,6 +181,20 @@ class ServerBooking(Booking):
 class LauncherBooking(Booking):
     """A fork turns its own pages into shared ones, which only a survey books. So only a survey may take them off."""
 
+    def pids(self) -> list[int]:
+        return [self.pid] if self.pid else []
+
+    def read(self) -> Reading:
+        """Forks that have no booking yet hold a share of its pages. A sample would count those pages again for each."""
+        reading, forks = super().read(), [*self.adopted, *children_of(self.pid or 0)]
+        return reading._replace(proportional=reading.proportional + _read_exactly(forks).proportional)
+
+    def sample(self) -> None:
+        """Its libraries are taken to be new to the tree, since they come faster than exact readings could follow."""
+        mapped = self.mapped
+        super().sample()
+        self.own += max(0, self.mapped - mapped)
+
     def correct(self, reading: Reading, surveyed: bool) -> None:
         super().correct(reading if surveyed else reading._replace(own=max(self.own, reading.own)), surveyed)
 
@@ -190,14 +216,10 @@ class InstanceBooking(Booking):
         self.activity = activity
         self.is_loading = True
         self.has_all_it_needs = False  # it waits for no memory, port or GPU
+        self.missing_launcher: object = None  # the key of one that it expects to start
         self.launcher: Booking | None = None  # one that had to be started or extended for it
         self.stop: Callable[[NoRoom], None] = lambda verdict: None
         self.closed = asyncio.Event()
-        self._paused: list[int] = []
-
-    @property
-    def is_growing(self) -> bool:
-        return bool(self._paused) or super().is_growing
 
     @property
     def load_size(self) -> int:
@@ -218,11 +240,3 @@ class InstanceBooking(Booking):
         children = self.pids()[1:] if self.may_prepare_weights else []
         _signal_all(children, signal.SIGKILL)
         return bool(children)
-
-    def pause(self) -> None:
-        self._paused = self.pids()
-        _signal_all(self._paused, signal.SIGSTOP)
-
-    def resume(self) -> None:
-        _signal_all(self._paused, signal.SIGCONT)
-        self._paused, self._grew_at = [], time.monotonic()

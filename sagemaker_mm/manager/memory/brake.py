@@ -2,7 +2,7 @@
 
 import time
 
-from sagemaker_mm.manager.memory.bookings import InstanceBooking
+from sagemaker_mm.manager.memory.bookings import Booking, InstanceBooking
 from sagemaker_mm.manager.memory.ledger import Ledger
 
 _TOLERATED = 1.02  # of the budget. Below this, any call but a runaway gets the chance to end by itself
@@ -14,7 +14,7 @@ class Brake:
 
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
-        self._paused: set[InstanceBooking] = set()
+        self._paused: set[Booking] = set()
         self._until = 0.0
         self._spares_the_idle = False
 
@@ -28,11 +28,13 @@ class Brake:
         self.adjust()
 
     def adjust(self) -> None:
-        ledger, wanted = self._ledger, set()
+        ledger = self._ledger
+        wanted: set[Booking] = set()
         if time.monotonic() < self._until:
             is_far_over = ledger.used > _TOLERATED * ledger.budget
             growing = (each for each in ledger.instances if each.is_growing) if is_far_over else ledger.growing_runaways
             wanted = {each for each in growing if not self._is_spared(each)}
+            wanted |= {each.launcher for each in ledger.instances if each.launcher and each.launcher.is_changing}
         for booking in self._paused - wanted:
             booking.resume()
         for booking in wanted - self._paused:

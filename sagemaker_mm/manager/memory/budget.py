@@ -169,8 +169,8 @@ class Budget:
         booking.stop(
             NoRoom(
                 f"was stopped for using {describe_size(booking.used)} of memory, {describe_size(booking.growth)} more "
-                f"than when it loaded, which used up the server's budget of {describe_size(self._ledger.budget)}. "
-                f"Look for a leak, send smaller requests, or raise {SETTING}"
+                f"than when it loaded, which left too little of the server's budget of "
+                f"{describe_size(self._ledger.budget)}. Look for a leak, send smaller requests, or raise {SETTING}"
             )
         )
         await booking.closed.wait()

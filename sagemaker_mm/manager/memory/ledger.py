@@ -67,12 +67,12 @@ class Ledger:
     def excess(self) -> int:
         """Over the budget. The bodies that the front end holds count only against a runaway that is still growing.
 
-        So does the room for calls, if other models are using it. Theirs come too suddenly for any sampling.
+        So does as much of the room for calls as other models are using. Theirs come too suddenly for any sampling.
         """
         over, for_calls = self.used - self.budget, int(self.budget * (1 - _FILLED_BY_LOADS))
         if over + for_calls > 0 and (runaways := self.growing_runaways):
             others = (each for each in self.instances if each not in runaways)
-            return over + for_calls * any(each.is_loading or each.has_grown_lately for each in others)
+            return over + min(for_calls, sum(max(each.recent_growth, each.reserved) for each in others))
         return over - self.server.growth
 
     @property
@@ -114,7 +114,11 @@ class Ledger:
     def remember(self, booking: InstanceBooking, size: int) -> None:
         """SageMaker downloads a model anew for each load, so a measurement also stands for its name and size."""
         if booking.is_loading:
-            self._remembered[booking.fingerprint] = size, time.monotonic() + _STOPPED_LOAD_MEMORY_S
+            until, launchers = time.monotonic() + _STOPPED_LOAD_MEMORY_S, booking.load_size - booking.used
+            if booking.pid is not None:
+                self._remembered[booking.fingerprint] = size - launchers, until
+            if launchers and booking.missing_launcher:  # that is no part of its need once the launcher is there
+                self._remembered[booking.missing_launcher] = launchers, until
         else:
             for key in (booking.fingerprint, (booking.name, booking.file_bytes)):
                 self._remembered[key] = size, math.inf
@@ -184,11 +188,20 @@ class Ledger:
 
     def need(self, booking: InstanceBooking) -> tuple[int, str]:
         """In bytes, and how that is known."""
+        size, basis = self._own_need(booking)
+        if launchers := self._recall(booking.missing_launcher):
+            return size + launchers, f"at least {describe_size(launchers)} of it to start its framework"
+        return size, basis
+
+    def _recall(self, key: object) -> int:
+        size, until = self._remembered.get(key, (0, 0))
+        return size if until > time.monotonic() else 0
+
+    def _own_need(self, booking: InstanceBooking) -> tuple[int, str]:
         if booking.declared:
             return booking.declared, "its memory_mb"
         for key in (booking.fingerprint, (booking.name, booking.file_bytes)):
-            size, until = self._remembered.get(key, (0, 0))
-            if until > time.monotonic():
+            if size := self._recall(key):
                 return size, "as measured last time"
         if booking.estimate:
             return booking.estimate, "estimated from its files; memory_mb overrides that"

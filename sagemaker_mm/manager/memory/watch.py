@@ -10,6 +10,7 @@ from sagemaker_mm.manager.memory.ledger import Ledger
 from sagemaker_mm.system.waiting import in_background
 
 _URGENT_TICK_S, _BUSY_TICK_S, _IDLE_TICK_S = 0.01, 0.04, 0.1
+_MOST_OF_THE_BUDGET, _FASTEST_BYTES_PER_S = 1.1, 8 * 2**30  # the latter as huge pages are filled
 _IDLE_SAMPLES_PER_TICK = 8  # a thread may grow between calls
 _IDLE_BOOKINGS_PER_S = 3000  # a tick adds up every booking, so a quiet server with many skips some ticks
 _SURVEY_SHARE_OF_TIME, _URGENT_SURVEY_SHARE_OF_TIME = 0.02, 0.25
@@ -24,7 +25,8 @@ class Watch:
         self._after_tick = after_tick
         self._reading: asyncio.Task[None] | None = None
         self._rota: deque[Booking] = deque()
-        self._growing: list[InstanceBooking] = []
+        self._growing: list[Booking] = []
+        self._safe_for_s = _IDLE_TICK_S
         self._last_tick = 0.0
 
     async def run(self) -> None:
@@ -38,7 +40,8 @@ class Watch:
             is_urgent = self._is_urgent()
             if ledger.is_stale and self._is_a_survey_due(is_urgent) and (survey is None or survey.done()):
                 survey = in_background(ledger.survey())
-            await asyncio.sleep(_URGENT_TICK_S if is_urgent else _BUSY_TICK_S if is_active else _IDLE_TICK_S)
+            usual_s = min(self._safe_for_s, _BUSY_TICK_S if is_active else _IDLE_TICK_S)
+            await asyncio.sleep(_URGENT_TICK_S if is_urgent else max(_URGENT_TICK_S, usual_s))
 
     def _is_a_survey_due(self, is_urgent: bool) -> bool:
         """Only a survey sees the pages that forked processes have copied, which add up to a few percent."""
@@ -66,7 +69,8 @@ class Watch:
             if booking in ledger.bookings:
                 booking.sample()
                 ledger.is_stale |= booking.is_growing
-        self._growing = [each for each in sampled if isinstance(each, InstanceBooking) and each.is_growing]
+        self._growing = [each for each in sampled if each is not ledger.server and each.is_growing]
+        self._safe_for_s = (_MOST_OF_THE_BUDGET * ledger.budget - ledger.used) / _FASTEST_BYTES_PER_S
         unread = [each for each in sampled if each.is_worth_reading and each is not ledger.server]
         if unread and (self._reading is None or self._reading.done()):
             self._reading = in_background(ledger.read(unread))

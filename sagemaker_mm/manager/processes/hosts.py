@@ -5,7 +5,7 @@ import contextlib
 import os
 import socket
 import sys
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 
 from sagemaker_mm.errors import ServingError
 from sagemaker_mm.frameworks import FRAMEWORKS
@@ -49,12 +49,17 @@ class Hosts:
         await self._launchers.close()
         await self._spares.wait_until_ended()
 
-    def keeping_launcher(self, spec: ModelSpec) -> contextlib.AbstractContextManager[None]:
+    @contextlib.contextmanager
+    def keeping_launcher(self, spec: ModelSpec, booking: InstanceBooking) -> Iterator[None]:
         """So that making room for a model does not retire the launcher that it is about to need."""
-        return self._launchers.keeping(self.key(spec, gpu=None))
+        with self._launchers.keeping(key := self.key(spec, gpu=None)) as has_one:
+            booking.missing_launcher = None if has_one else key
+            yield
 
     async def retire_an_idle_launcher(self, idle_s: float) -> bool:
-        return await self._launchers.retire_an_idle_one(idle_s)
+        if has_retired := await self._launchers.retire_an_idle_one(idle_s):
+            await self._spares.wait_until_ended()
+        return has_retired
 
     async def load(
         self,
@@ -103,6 +108,7 @@ class Hosts:
         """None if the launcher has started CUDA, or imported a module that would silently win over the model's own."""
         code = assignment.spec.code
         for _ in range(3):  # the launcher may have died a moment ago
+            await self._launchers.wait_for_a_turn_to_start(key)
             launcher = self._launchers.get(key)
             stack.enter_context(launcher.in_use())
             launcher.preload([*(code.heavy_imports if code else ()), *assignment.spec.preloads, *self._for_grpc])

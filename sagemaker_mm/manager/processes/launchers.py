@@ -28,6 +28,8 @@ log = logging.getLogger(__name__)
 _IDLE_LIFETIME_S = 600
 _MOST_LAUNCHERS = 8  # for the CPU, and again for each GPU
 _MOST_LESSONS = 16  # each may leave a tokenizer in the launcher
+_AMPLE_BYTES = 2**30  # for one launcher of any framework
+_LONGEST_WAIT_TO_START_S = 20
 _ENVIRONMENT_DEFAULTS = {
     "ORT_DISABLE_TELEMETRY": "1",
     "OPENBLAS_NUM_THREADS": "1",  # importing NumPy would start a pool, and threads do not survive a fork
@@ -71,7 +73,7 @@ class Launcher:
         self.users = 0
         self._idle_timer: asyncio.TimerHandle | None = None
         self._failure: ServingError | None = None
-        self._retired = self._has_been_ready = False
+        self._retired = self.has_been_ready = False
         self._began = self.last_needed = time.monotonic()
         self._asked_for: set[str] = set()
         self._lessons: set[Lesson] = set()
@@ -97,7 +99,8 @@ class Launcher:
 
     @property
     def is_frozen(self) -> bool:
-        return self._child.is_frozen
+        """By somebody else than the budget's brake."""
+        return self._child.is_frozen and not self.booking.is_growing
 
     @property
     def is_ready(self) -> bool:
@@ -155,8 +158,8 @@ class Launcher:
         try:
             if isinstance(started := await self._socket.receive(), Started):
                 self.modules = frozenset(started.modules)
-                if self._busy is asyncio.current_task() and not self._has_been_ready:
-                    self._has_been_ready = True
+                if self._busy is asyncio.current_task() and not self.has_been_ready:
+                    self.has_been_ready = True
                     log.info("The %s launcher is ready after %.1f s.", self._key, time.monotonic() - self._began)
                 if started.has_started_cuda:
                     log.info("An import started CUDA in the %s launcher, so its models start more slowly.", self._key)
@@ -198,6 +201,17 @@ class Launchers:
             launcher.retire()
         return launcher if launcher and launcher.usable else None
 
+    async def wait_for_a_turn_to_start(self, key: LauncherKey) -> None:
+        """What one takes is known only once it is ready. Several that start in too little room would all be stopped."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_LONGEST_WAIT_TO_START_S):
+                while not self.existing(key):
+                    starting = [each for each in self._current.values() if each.usable and not each.is_ready]
+                    if not starting or self._ledger.free > _AMPLE_BYTES * (len(starting) + 1):
+                        return
+                    with contextlib.suppress(ServingError):
+                        await starting[0].wait_until_ready()
+
     def get(self, key: LauncherKey) -> Launcher:
         launcher = self.existing(key) or self._start(key)
         self._current = {other: each for other, each in self._current.items() if each.usable and other != key}
@@ -215,13 +229,14 @@ class Launchers:
         return Launcher(key, self._children, self._ledger, variables, self._scratch.new_path("samples"))
 
     @contextlib.contextmanager
-    def keeping(self, key: LauncherKey) -> Iterator[None]:
-        """Those that there are for it, whatever their GPU."""
+    def keeping(self, key: LauncherKey) -> Iterator[bool]:
+        """Says if there is one, on any GPU. One that is starting is not kept: it may be why a load was just stopped."""
+        found = [each for other, each in self._current.items() if other._replace(gpu=key.gpu) == key and each.usable]
         with contextlib.ExitStack() as stack:
-            for other, each in self._current.items():
-                if other._replace(gpu=key.gpu) == key and each.usable:
+            for each in found:
+                if each.has_been_ready:
                     stack.enter_context(each.in_use())
-            yield
+            yield any(each.users for each in found)
 
     async def retire_an_idle_one(self, idle_s: float) -> bool:
         unused = (each for each in self._current.values() if each.usable and not each.users)

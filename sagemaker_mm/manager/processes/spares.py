@@ -70,6 +70,8 @@ class _Spare:
                         self._forked.set_result(None)
                         await _first_of(self._released, child.exited, launcher.finished)
                         self._host = None
+                        if not self._released.done():  # still booked, since it may hold all its launcher's pages
+                            await child.end()
         except Exception as error:
             log.warning("The next load has no spare process, and will be slower: %s", error)
 
@@ -97,8 +99,8 @@ class Spares:
             self._by_launcher[launcher] = _Spare(launcher, self._children, self._ledger, delay_s)
 
     async def wait_until_ended(self) -> None:
-        """They end with their launchers."""
-        await all_done([spare.life for spare in self._by_launcher.values()], None)
+        """Those whose launchers have."""
+        await all_done([spare.life for launcher, spare in self._by_launcher.items() if not launcher.usable], None)
 
 
 async def _first_of(*futures: asyncio.Future[Any]) -> None:
