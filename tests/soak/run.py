@@ -13,7 +13,7 @@ from tests.soak import models
 from tests.soak.chores import Chores
 from tests.support.server import Server, answer_of, free_port_range
 
-BUDGET_MIB, PORT_PAIRS = 2000, 16
+BUDGET_MIB, PORT_PAIRS = 1500, 16
 LOADERS, CALLERS = 2, 4
 WEIGHTS = {"onnx": 1, "torch": 0.8, "tensorflow": 0.4, "script": 0.2}  # for each model of the kind
 VICTIMS = {"model": 14, "front-end worker": 3, "front-end master": 1, "launcher": 2}
