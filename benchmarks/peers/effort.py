@@ -13,6 +13,7 @@ class Effort:
     large_model_s: float
     onnx_loads: int
     loads_of_a_kind: int
+    turns_with_onnx: int
     models_per_memory_step: int
     spread_models: int
     resident_models: int
@@ -34,6 +35,7 @@ FULL = Effort(
     large_model_s=2,
     onnx_loads=7,
     loads_of_a_kind=5,
+    turns_with_onnx=15,
     models_per_memory_step=3,
     spread_models=10,
     resident_models=1000,
@@ -54,6 +56,7 @@ QUICK = Effort(
     large_model_s=0.2,
     onnx_loads=1,
     loads_of_a_kind=1,
+    turns_with_onnx=1,
     models_per_memory_step=1,
     spread_models=2,
     resident_models=50,

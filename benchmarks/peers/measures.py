@@ -57,6 +57,7 @@ GROUPS = {
         Measure("Zipf, calls", "requests/s", "zipf", "per_second"),
         Measure("Zipf, 99th percentile", "ms", "zipf", "p99_ms"),
         Measure("Zipf, resident", "models", "zipf", "resident", is_plotted=False),
+        Measure("Zipf, one connection", "requests/s", "zipf", "one_connection_per_second", is_plotted=False),
         Measure("Zipf, 32 connections", "requests/s", "zipf", "many_callers_per_second", is_plotted=False),
         Measure("Zipf, memory used", "MiB", "zipf", "total_mib", is_plotted=False),
         Measure("Zipf, budget", "MiB", "zipf", "budget_mib", is_plotted=False),

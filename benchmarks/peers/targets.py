@@ -33,7 +33,7 @@ class Target:
     bound: float
     rivals: Sequence[str] = ()
     own_measure: str | None = None  # the rival is another of our own figures
-    own_workload: str | None = None  # the rival is our figure in that workload
+    own_name: str = "with few models"
     limit: float | None = None  # the rival is this number
     entrant: str = OURS
 
@@ -58,10 +58,8 @@ class Target:
     def _rival_samples(self, results, samples):
         if self.limit:
             return {"limit": [self.limit]}
-        if self.own_workload:
-            return {"ONNX": own} if (own := results.samples(self.own_workload, self.measure).get(OURS)) else {}
         if self.own_measure:
-            return {"with few models": results.samples(self.workload, self.own_measure)[self.entrant]}
+            return {self.own_name: results.samples(self.workload, self.own_measure)[self.entrant]}
         return {name: samples[name] for name in self.rivals if name in samples}
 
     def _caveats(self, results, samples, best):
@@ -91,7 +89,7 @@ def _as_triton(title, *arguments):
 def _kind(family, times_onnx, most_mib):
     title, workload = KINDS[family], f"kind-{family}"
     return [
-        Target(f"{title}: load", workload, "first_answer_ms", "ms", times_onnx, own_workload="kind-mlp"),
+        Target(f"{title}: load", workload, "in_turns_ms", "ms", times_onnx, (), "onnx_in_turns_ms", "ONNX"),
         Target(f"{title}: memory", workload, "mib_per_model", "MiB", 1, limit=most_mib),
     ]
 
@@ -105,8 +103,8 @@ TARGETS = [
     Target("MLP, 32 connections", "mlp", "per_second", _RATE, 1, PEERS),
     Target("MLP, 32 connections, batching", "mlp", "batched_per_second", _RATE, 1, PEERS),
     Target(f"MLP, 32 connections, {FULL.spread_models} models", "mlp", "spread_per_second", _RATE, 1, PEERS),
-    Target("MLP, median latency", "mlp", "median_ms", "ms", 1.25, PEERS),
-    Target("MLP, median latency, batching", "mlp", "batched_median_ms", "ms", 1.25, PEERS),
+    Target("MLP, median latency", "mlp", "median_ms", "ms", 1, PEERS),
+    Target("MLP, median latency, batching", "mlp", "batched_median_ms", "ms", 1, PEERS),
     Target("MiniLM, 32 connections", "minilm", "per_second", _RATE, 1, PEERS),
     Target("MiniLM, 32 connections", "minilm", "per_second", _RATE, 0.95, [DIRECT]),
     Target("MiniLM, 32 connections, batching", "minilm", "batched_per_second", _RATE, 1, PEERS),
@@ -130,6 +128,7 @@ TARGETS = [
     _shared("Memory per SavedModel", "shared-savedmodel", "mib_per_model", "MiB", 1, limit=1),
     _shared(f"{_LOAD}, ONNX", "shared-onnx", "first_answer_ms", "ms", 1, _ONE_PROCESS),
     _shared("Zipf", "zipf", "per_second", _RATE, 2, _ONE_PROCESS),
+    _shared("Zipf, one connection", "zipf", "one_connection_per_second", _RATE, 2, _ONE_PROCESS),
     _shared("Zipf, 32 connections", "zipf", "many_callers_per_second", _RATE, 2, _ONE_PROCESS),
     _shared("Zipf, with evictions", "shared-zipf", "per_second", _RATE, 2, _ONE_PROCESS),
     _shared(f"{_VERY_MANY}: memory", "shared-resident", "total_mib", "MiB", 1, limit=3 * 1024),

@@ -3,7 +3,7 @@
 import dataclasses
 import random
 
-from benchmarks.peers import PLAIN
+from benchmarks.peers import OURS, PLAIN
 from benchmarks.peers.measures import KINDS
 from benchmarks.peers.workloads import zipf
 
@@ -11,7 +11,9 @@ FLEET_BUDGET_MIB = 3072
 
 
 def run_one(family, contest):
-    first, *others = contest.models.many(family, 1 + contest.effort.loads_of_a_kind)
+    effort = contest.effort
+    first, *unseen = contest.models.many(family, 1 + effort.loads_of_a_kind + effort.turns_with_onnx)
+    others, for_turns = unseen[: effort.loads_of_a_kind], unseen[effort.loads_of_a_kind :]
 
     def grow(server):
         server.add([first])
@@ -21,8 +23,20 @@ def run_one(family, contest):
             contest.record(server.name, "first_answer_ms", server.load_and_call(model))
             server.processes.settle()
             contest.record(server.name, "mib_per_model", server.processes.pss_mib() - before)
+        if server.name == OURS and family != "mlp":
+            _take_turns_with_onnx(contest, server, for_turns)
 
     contest.each_alone(grow)
+
+
+def _take_turns_with_onnx(contest, server, models):
+    """The machine's speed drifts too much for a ratio of two workloads."""
+    first, *yardsticks = contest.models.many("mlp", 1 + len(models))
+    server.add([first])
+    for pair in zip(models, yardsticks, strict=True):
+        for measure, model in zip(("in_turns_ms", "onnx_in_turns_ms"), pair, strict=True):
+            server.processes.settle()
+            contest.record(server.name, measure, server.load_and_call(model))
 
 
 def run_fleet(contest):

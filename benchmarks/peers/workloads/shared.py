@@ -65,7 +65,8 @@ def run_resident(contest):
         contest.record(SHARED, "fill_s", milliseconds(crowded.add, many) / 1000)
         crowded.processes.settle()
         contest.record(SHARED, "models", len(many))
-        contest.record(SHARED, "idle_cpu_percent", 100 * crowded.processes.busy_fraction(effort.idle_s))
+        for _ in range(effort.rounds):
+            contest.record(SHARED, "idle_cpu_percent", 100 * crowded.processes.busy_fraction(effort.idle_s))
         contest.record(SHARED, "total_mib", crowded.processes.pss_mib())
         with contest.lineup.fresh(SageMakerMMShared) as roomy:
             roomy.add(many[:FEW])

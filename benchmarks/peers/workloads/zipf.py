@@ -56,8 +56,9 @@ def race(contest, models, budget_mib, first_called):
         contest.record(server.name, "budget_mib", budget_mib)
         if resident_count() == len(models):  # wrk cannot load and unload for a peer
             for _ in range(contest.effort.rounds):
-                outcome = wrk.run(server, list(itertools.islice(calls, DRAWS)), CONNECTIONS, contest.effort.zipf_s)
-                contest.record(server.name, "many_callers_per_second", outcome.per_second)
+                for key, connections in ("one_connection_per_second", 1), ("many_callers_per_second", CONNECTIONS):
+                    outcome = wrk.run(server, list(itertools.islice(calls, DRAWS)), connections, contest.effort.zipf_s)
+                    contest.record(server.name, key, outcome.per_second)
 
     def measure_peer(server):
         lru = ClientSideLRU(server, models, FILLED * budget_mib)
