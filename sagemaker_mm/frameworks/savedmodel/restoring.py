@@ -67,5 +67,10 @@ def _initialiser(meta_graph: Any) -> str | None:
 
 
 def _run(session: Any, operation: str, paths: Mapping[str, bytes | str]) -> None:
-    options = config_pb2.CallableOptions(feed=list(paths), target=[operation.partition(":")[0]])
-    session._make_callable_from_options(options)(*(np.array(os.fsencode(each), object) for each in paths.values()))
+    values = (np.array(os.fsencode(each), object) for each in paths.values())
+    run_once(session, *values, feed=list(paths), target=[operation.partition(":")[0]])
+
+
+def run_once(session: Any, *values: Any, **options: list[str]) -> list[Any]:
+    """`session.run` would keep its plan, and a copy of the graph's functions, for as long as the session lives."""
+    return list(session._make_callable_from_options(config_pb2.CallableOptions(**options))(*values))
