@@ -23,13 +23,11 @@ class ProcessTree:
         return self._total(lambda process: process.memory_full_info().pss) / 2**20
 
     def busy_fraction(self, seconds):
-        """Of one core, over the coming seconds."""
-        members, began = self.members(), time.monotonic()
-        before = _cpu_ns(members)
+        """Of one core, over the coming seconds. Processes that start meanwhile count too."""
+        before, began = _cpu_ns(self.members()), time.monotonic()
         time.sleep(seconds)
         elapsed = time.monotonic() - began
-        after = _cpu_ns(members)
-        return sum(after[pid] - before[pid] for pid in after.keys() & before.keys()) / 1e9 / elapsed
+        return sum(ns - before.get(pid, 0) for pid, ns in _cpu_ns(self.members()).items()) / 1e9 / elapsed
 
     def settle(self, patience_s=2):
         """Waits out work that outlasts its request, such as an unload, so that it falls in nobody else's turn."""
