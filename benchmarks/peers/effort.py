@@ -25,6 +25,10 @@ class Effort:
     shared_savedmodel_step: int
     shared_resident_models: int
 
+    @property
+    def models_of_a_kind(self):
+        return 1 + self.loads_of_a_kind + self.turns_with_onnx
+
 
 FULL = Effort(
     rounds=3,

@@ -113,7 +113,7 @@ def save_lightgbm(folder, weights, x):
 
 def build(kind, save, root):
     """`save` returns the answers, unless they are the network's."""
-    for number in range(FULL.loads_of_a_kind + FULL.turns_with_onnx + 1):
+    for number in range(FULL.models_of_a_kind):
         weights, x, y = mlp_numbers(number)
         (folder := root / str(number)).mkdir()
         own = save(folder, weights, x)

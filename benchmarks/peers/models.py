@@ -34,7 +34,7 @@ class Models:
     """Builds each family on first use, and again when the builder has changed."""
 
     def __init__(self, folder):
-        counts = FULL.zipf_models, FULL.loads_of_a_kind + FULL.turns_with_onnx, FULL.rounds
+        counts = FULL.zipf_models, FULL.models_of_a_kind, FULL.rounds
         builders = map(Path(__file__).with_name, ("model_builder.py", "kind_builders.py", "cases.py"))
         sources = b"".join(map(Path.read_bytes, builders)) + repr(counts).encode()
         self._folder, self._stamp = folder, f"built-{hashlib.sha256(sources).hexdigest()[:12]}"

@@ -12,7 +12,7 @@ FLEET_BUDGET_MIB = 3072
 
 def run_one(family, contest):
     effort = contest.effort
-    first, *unseen = contest.models.many(family, 1 + effort.loads_of_a_kind + effort.turns_with_onnx)
+    first, *unseen = contest.models.many(family, effort.models_of_a_kind)
     others, for_turns = unseen[: effort.loads_of_a_kind], unseen[effort.loads_of_a_kind :]
 
     def grow(server):

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 from tensorflow.python.saved_model.loader_impl import get_asset_tensors
 
-from sagemaker_mm.tfs_api.tensorflow_import import config_pb2, tf
+from sagemaker_mm.frameworks.savedmodel.callables import callable_of
+from sagemaker_mm.tfs_api.tensorflow_import import tf
 
 _INITIALISER = "__saved_model_init_op"
 _INITIALISERS_OF_TF1 = ("saved_model_main_op", "legacy_init_op")
@@ -68,9 +69,4 @@ def _initialiser(meta_graph: Any) -> str | None:
 
 def _run(session: Any, operation: str, paths: Mapping[str, bytes | str]) -> None:
     values = (np.array(os.fsencode(each), object) for each in paths.values())
-    run_once(session, *values, feed=list(paths), target=[operation.partition(":")[0]])
-
-
-def run_once(session: Any, *values: Any, **options: list[str]) -> list[Any]:
-    """`session.run` would keep its plan, and a copy of the graph's functions, for as long as the session lives."""
-    return list(session._make_callable_from_options(config_pb2.CallableOptions(**options))(*values))
+    callable_of(session, feed=list(paths), target=[operation.partition(":")[0]])(*values)

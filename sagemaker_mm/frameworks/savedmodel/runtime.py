@@ -17,6 +17,7 @@ from tensorflow.python.saved_model.loader_impl import SavedModelLoader
 from sagemaker_mm.errors import NoRoom, ServingError
 from sagemaker_mm.frameworks.runtime import LoadOptions, rejected
 from sagemaker_mm.frameworks.savedmodel import looks_like_a_pattern
+from sagemaker_mm.frameworks.savedmodel.callables import callable_of
 from sagemaker_mm.frameworks.savedmodel.custom_operators import register_operators
 from sagemaker_mm.frameworks.savedmodel.kernels import build_registries
 from sagemaker_mm.frameworks.savedmodel.restoring import reason_for, restore
@@ -27,7 +28,7 @@ from sagemaker_mm.frameworks.savedmodel.trimming import drop_pythons_functions, 
 from sagemaker_mm.frameworks.savedmodel.warm_up import replay_warm_up_records
 from sagemaker_mm.frameworks.servables import DEFAULT_SIGNATURE
 from sagemaker_mm.tensors.signature import Shape, Signature, Tensors
-from sagemaker_mm.tfs_api.tensorflow_import import config_pb2, tf
+from sagemaker_mm.tfs_api.tensorflow_import import tf
 
 _BRANCHES = {"If", "StatelessIf", "Case", "StatelessCase", "While", "StatelessWhile"}
 
@@ -123,8 +124,7 @@ class SavedModelRuntime:
             tensor = self._session.graph.get_tensor_by_name
             feeds = {key: tensor(info["name"]).dtype.as_numpy_dtype for key, info in inputs.items()}
             fetches = list(dict.fromkeys(info["name"] for info in outputs.values()))
-            options = config_pb2.CallableOptions(feed=[inputs[key]["name"] for key in feeds], fetch=fetches)
-            function = self._session._make_callable_from_options(options)
+            function = callable_of(self._session, feed=[inputs[key]["name"] for key in feeds], fetch=fetches)
             positions = {key: fetches.index(outputs[key]["name"]) for key in in_order(outputs)}
             shapes = {key: tensor(info["name"]).shape for key, info in inputs.items()}
             single = {key: tuple(shape) for key, shape in shapes.items() if shape.rank == 0 or shape[:1] == [1]}

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from sagemaker_mm.frameworks.savedmodel.restoring import run_once
+from sagemaker_mm.frameworks.savedmodel.callables import callable_of
 from sagemaker_mm.system.linux import allow_writes
 from sagemaker_mm.tfs_api.tensorflow_import import tf
 from sagemaker_mm.weights import LARGE_TENSOR_BYTES, SMALL_MODEL_BYTES
@@ -27,7 +27,7 @@ def share_variables(session: Any, cache: WeightCache) -> None:
         entries.pool.check_fits(sum(sizes.values()))
         with session.graph.as_default():
             checks = [tf.raw_ops.VarIsInitializedOp(resource=each.outputs[0]) for each in sizes]
-            has_value = dict(zip(sizes, run_once(session, fetch=[each.name for each in checks]), strict=True))
+            has_value = dict(zip(sizes, callable_of(session, fetch=[each.name for each in checks])(), strict=True))
             for variables in _in_turns({each: size for each, size in sizes.items() if has_value[each]}):
                 _move(session, variables, entries)
     except Exception as error:
@@ -56,7 +56,7 @@ def _in_turns(sizes: dict[Any, int]) -> Iterator[list[Any]]:
 
 def _move(session: Any, variables: list[Any], entries: Entries) -> None:
     reads = [tf.raw_ops.ReadVariableOp(resource=each.outputs[0], dtype=each.get_attr("dtype")) for each in variables]
-    values = run_once(session, fetch=[each.name for each in reads])
+    values = callable_of(session, fetch=[each.name for each in reads])()
     _, files = entries.hold("savedmodel", [[value.reshape(-1).view(np.uint8).data] for value in values])
     writes = []
     for number, (variable, read, value, file) in enumerate(zip(variables, reads, values, files, strict=True)):
@@ -64,4 +64,4 @@ def _move(session: Any, variables: list[Any], entries: Entries) -> None:
         mapped.op._set_attr("_scoped_allocator", tf.compat.v1.AttrValue(list={}))  # or it is folded into a copy
         mapped.op._set_attr("_variable", tf.compat.v1.AttrValue(i=number))  # or equal tensors get one mapping
         writes.append(tf.raw_ops.AssignVariableOp(resource=variable.outputs[0], value=mapped))
-    run_once(session, target=[each.name for each in writes])
+    callable_of(session, target=[each.name for each in writes])()
