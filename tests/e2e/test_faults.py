@@ -58,6 +58,14 @@ def test_a_frozen_launcher_and_a_front_end_killed_again_and_again_are_replaced(m
         assert server.begin("POST", "/models", json.dumps({"model_name": "second", "url": str(tmp_path)})).finish().ok
 
 
+def test_a_launcher_that_is_frozen_just_after_it_has_grown_is_replaced(multi_model, tmp_path):
+    with multi_model() as server, server.loaded("first", obedient_model(tmp_path)):
+        launcher = server.launchers()["python"]
+        launcher.suspend()
+        wait_until(lambda: launcher.status() == psutil.STATUS_STOPPED)
+        assert server.load("second", tmp_path).ok
+
+
 def test_calls_that_race_with_a_death_succeed(server, zoo):
     with server.loaded("m", zoo / "onnx/linear"):
         for _ in range(5):

@@ -69,7 +69,7 @@ class Booking:
         self._mapped_at_survey = 0
         self._settled = Reading(0, 0, 0, 0)
         self._risen = 0  # bytes, since it last grew notably
-        self._grew_at = -math.inf
+        self._grew_at = self._resumed_at = -math.inf
         self._recent_growth = 0
         self._paused: list[int] = []
 
@@ -87,6 +87,11 @@ class Booking:
     @property
     def is_growing(self) -> bool:
         return bool(self._paused) or time.monotonic() < self._grew_at + _STILL_GROWING_S
+
+    @property
+    def is_braked(self) -> bool:
+        """Or just was, since the news that a process runs again comes late."""
+        return bool(self._paused) or time.monotonic() < self._resumed_at + _STILL_GROWING_S
 
     @property
     def recent_growth(self) -> int:
@@ -146,7 +151,8 @@ class Booking:
 
     def resume(self) -> None:
         _signal_all(self._paused, signal.SIGCONT)
-        self._paused, self._grew_at = [], time.monotonic()
+        self._paused = []
+        self._grew_at = self._resumed_at = time.monotonic()
 
 
 class ServerBooking(Booking):

@@ -100,7 +100,7 @@ class Launcher:
     @property
     def is_frozen(self) -> bool:
         """By somebody else than the budget's brake."""
-        return self._child.is_frozen and not self.booking.is_growing
+        return self._child.is_frozen and not self.booking.is_braked
 
     @property
     def is_ready(self) -> bool:
